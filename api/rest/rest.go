@@ -164,3 +164,11 @@ type Link struct {
 	Rel  string `json:"rel"`
 	Href string `json:"href"`
 }
+
+// OrEmpty is the value of an optional field, or "".
+func OrEmpty[T ~string](given *T) string {
+	if given == nil {
+		return ""
+	}
+	return string(*given)
+}

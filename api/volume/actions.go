@@ -62,7 +62,7 @@ func (a *api) attach(r *rest.Request, args attachArgs) (rest.Reply, error) {
 	}
 	return accepted, ask(a, r, wire.AddAttachment, wire.AttachRequest{
 		ServerRequest: wire.ServerRequest{Caller: r.Caller, ServerID: args.ServerID},
-		VolumeID:      volume.ID, Device: text(args.Mountpoint),
+		VolumeID:      volume.ID, Device: rest.OrEmpty(args.Mountpoint),
 	})
 }
 
@@ -76,7 +76,7 @@ type detachArgs struct {
 func (a *api) detach(force bool) func(*rest.Request, detachArgs) (rest.Reply, error) {
 	return func(r *rest.Request, args detachArgs) (rest.Reply, error) {
 		volume, err := a.volume(r)
-		if wanted := text(args.AttachmentID); err == nil && wanted != "" && wanted != volume.AttachmentID {
+		if wanted := rest.OrEmpty(args.AttachmentID); err == nil && wanted != "" && wanted != volume.AttachmentID {
 			err = fault.New(fault.NotFound, "Volume %s has no attachment %s.", volume.ID, wanted)
 		}
 		if err != nil || volume.ServerID == "" {
@@ -112,7 +112,7 @@ type retypeArgs struct {
 }
 
 func (a *api) retype(r *rest.Request, args retypeArgs) (rest.Reply, error) {
-	policy := cmp.Or(text(args.Policy), "never")
+	policy := cmp.Or(rest.OrEmpty(args.Policy), "never")
 	if policy != "never" && policy != "on-demand" {
 		return rest.Reply{}, rest.Invalid("os-retype.migration_policy", "it must be never or on-demand")
 	}
@@ -150,9 +150,9 @@ func (u uploadArgs) check(format cloud.DiskFormat) error {
 	switch {
 	case format != cloud.Raw && format != cloud.Qcow2:
 		return rest.Invalid("disk_format", "it must be raw or qcow2")
-	case cmp.Or(text(u.Container), "bare") != "bare":
+	case cmp.Or(rest.OrEmpty(u.Container), "bare") != "bare":
 		return rest.Invalid("container_format", "it must be bare")
-	case cmp.Or(text(u.Visibility), "private") != "private":
+	case cmp.Or(rest.OrEmpty(u.Visibility), "private") != "private":
 		return rest.Invalid("visibility", "the image is made private; change that afterwards")
 	}
 	return cloud.CheckText("image_name", u.Name, cloud.MaxNameLength)
@@ -164,7 +164,7 @@ func (a *api) upload(r *rest.Request, args uploadArgs) (rest.Reply, error) {
 	}
 	message := wire.VolumeImageRequest{
 		VolumeRequest: subject(r), ImageID: uuid.NewString(), Name: args.Name, Force: bool(args.Force),
-		Format: cmp.Or(cloud.DiskFormat(text(args.Format)), cloud.Raw),
+		Format: cmp.Or(cloud.DiskFormat(rest.OrEmpty(args.Format)), cloud.Raw),
 	}
 	volume, err := a.volume(r)
 	if err := cmp.Or(err, args.check(message.Format)); err != nil {
@@ -238,7 +238,7 @@ func (a *api) resetVolume(r *rest.Request, args resetArgs) (rest.Reply, error) {
 	case args.AttachStatus != "" && (args.AttachStatus == "attached") != (volume.ServerID != ""):
 		err = rest.Invalid("os-reset_status.attach_status",
 			"a reset never changes an attachment; use os-attach, os-detach or os-force_detach")
-	case !strings.EqualFold(cmp.Or(text(args.Migration), "none"), "none"):
+	case !strings.EqualFold(cmp.Or(rest.OrEmpty(args.Migration), "none"), "none"):
 		err = rest.Invalid("os-reset_status.migration_status", "it is always none")
 	case args.Status != "" || args == resetArgs{}:
 		err = a.reset(r, volumes.Volumes, args.Status, volumeStatuses)

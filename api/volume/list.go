@@ -71,9 +71,9 @@ func listedProject(r *rest.Request) (string, error) {
 func storedTest(key, value string) (func(*volumedb.Stored) bool, error) {
 	switch key {
 	case "name~", "display_name~":
-		return func(s *volumedb.Stored) bool { return strings.Contains(text(s.Name), value) }, nil
+		return func(s *volumedb.Stored) bool { return strings.Contains(rest.OrEmpty(s.Name), value) }, nil
 	case "description~":
-		return func(s *volumedb.Stored) bool { return strings.Contains(text(s.Description), value) }, nil
+		return func(s *volumedb.Stored) bool { return strings.Contains(rest.OrEmpty(s.Description), value) }, nil
 	case "status~":
 		return func(s *volumedb.Stored) bool { return strings.Contains(string(s.Status), value) }, nil
 	case "group_id":

@@ -97,7 +97,7 @@ func (a *api) createSnapshot(r *rest.Request) (rest.Reply, error) {
 	s := body.Snapshot
 	message := wire.NewVolumeSnapshot{
 		VolumeRequest: wire.VolumeRequest{Caller: r.Caller, ID: uuid.NewString()},
-		VolumeID:      text(s.VolumeID), Metadata: s.Metadata, Force: s.Force != nil && bool(*s.Force),
+		VolumeID:      rest.OrEmpty(s.VolumeID), Metadata: s.Metadata, Force: s.Force != nil && bool(*s.Force),
 	}
 	s.applyTo(&message.Name, &message.Description)
 	if err = cmp.Or(err, volumes.CheckLabels(message.Name, message.Description, s.Metadata)); err == nil {

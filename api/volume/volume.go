@@ -2,7 +2,6 @@
 package volume
 
 import (
-	"cmp"
 	"encoding/json"
 	"maps"
 	"net/http"
@@ -96,9 +95,6 @@ func links(r *rest.Request, collection, id string) []rest.Link {
 		{Rel: "bookmark", Href: r.Origin + prefix + "/" + collection + "/" + id},
 	}
 }
-
-// text reads a string that clients may send as null.
-func text(value *string) string { return *cmp.Or(value, new("")) }
 
 // action is one of the actions that share a route. It is given its name and its arguments.
 type action struct {

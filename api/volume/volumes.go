@@ -251,12 +251,19 @@ func (a *api) createVolume(r *rest.Request) (rest.Reply, error) {
 	v := body.Volume
 	message := wire.NewVolume{
 		VolumeRequest: wire.VolumeRequest{Caller: r.Caller, ID: uuid.NewString()},
-		Metadata:      v.Metadata, SizeGiB: int64(*cmp.Or(v.Size, new(rest.Int))), Type: text(v.Type), Zone: text(v.Zone),
-		SnapshotID: text(v.SnapshotID), SourceID: text(v.SourceID), Near: cmp.Or(body.Hints, v.Hints, &hints{}).Near,
+		Metadata:      v.Metadata,
+		SizeGiB:       int64(*cmp.Or(v.Size, new(rest.Int))),
+		Type:          rest.OrEmpty(v.Type),
+		Zone:          rest.OrEmpty(v.Zone),
+		SnapshotID: rest.OrEmpty(
+			v.SnapshotID,
+		),
+		SourceID: rest.OrEmpty(v.SourceID),
+		Near:     cmp.Or(body.Hints, v.Hints, &hints{}).Near,
 	}
 	v.applyTo(&message.Name, &message.Description)
 	err = volumes.CheckLabels(message.Name, message.Description, message.Metadata)
-	if image := cmp.Or(text(v.ImageRef), text(v.ImageID)); err == nil && image != "" {
+	if image := cmp.Or(rest.OrEmpty(v.ImageRef), rest.OrEmpty(v.ImageID)); err == nil && image != "" {
 		message.Image, err = a.images.Resolve(r.Context(), r.Caller, r.Token(), nova.IDOf(image))
 	}
 	if err == nil {

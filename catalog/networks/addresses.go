@@ -100,7 +100,7 @@ func (d *dealer) takeAutomatic(askedForNothing bool) error {
 // address that the port has there.
 func (d *dealer) takeWanted(wanted []FixedIP) error {
 	if len(wanted) > maxFixedIPs {
-		return invalid("A port may ask for at most %d fixed IPs, not %d.", maxFixedIPs, len(wanted))
+		return networkdb.Invalid("A port may ask for at most %d fixed IPs, not %d.", maxFixedIPs, len(wanted))
 	}
 	var named []netip.Addr
 	var unnamed []*networkdb.Subnet
@@ -110,7 +110,7 @@ func (d *dealer) takeWanted(wanted []FixedIP) error {
 		case err != nil:
 			return err
 		case slices.Contains(named, request.IP):
-			return invalid("Duplicate IP address '%s'.", request.IP)
+			return networkdb.Invalid("Duplicate IP address '%s'.", request.IP)
 		case request.IP.IsValid():
 			named = append(named, request.IP)
 		case subnet.Automatic():
@@ -154,7 +154,10 @@ func (d *dealer) subnetFor(request FixedIP) (*networkdb.Subnet, error) {
 		at := slices.IndexFunc(d.subnets, func(s networkdb.Subnet) bool { return s.ID == request.SubnetID })
 		if at < 0 {
 			_, err := GetSubnet(d.tx, d.caller, request.SubnetID)
-			return nil, cmp.Or(err, invalid("Subnet %s is not on network %s.", request.SubnetID, label(&d.network.Resource)))
+			return nil, cmp.Or(
+				err,
+				networkdb.Invalid("Subnet %s is not on network %s.", request.SubnetID, label(&d.network.Resource)),
+			)
 		}
 		subnet = &d.subnets[at]
 	}
@@ -165,7 +168,7 @@ func (d *dealer) subnetFor(request FixedIP) (*networkdb.Subnet, error) {
 	case request.IP.IsValid():
 		return subnet, d.checkChoice(subnet, request.IP)
 	case subnet == nil:
-		return nil, invalid("A fixed IP needs a subnet_id or an ip_address.")
+		return nil, networkdb.Invalid("A fixed IP needs a subnet_id or an ip_address.")
 	}
 	return subnet, nil
 }
@@ -191,10 +194,13 @@ func (d *dealer) checkChoice(subnet *networkdb.Subnet, ip netip.Addr) error {
 		return networkdb.Refuse(fault.Invalid, "InvalidIpForSubnet",
 			"IP address %s is not a valid IP for the subnet %s.", ip, subnet.CIDR)
 	case subnet.Automatic() && !d.port.OfRouter() && ip != eui64(subnet.CIDR, d.port.MAC):
-		return invalid("IPv6 address %s cannot be assigned to a port, since the subnet %s has automatic addresses.",
-			ip, subnet.CIDR)
+		return networkdb.Invalid(
+			"IPv6 address %s cannot be assigned to a port, since the subnet %s has automatic addresses.",
+			ip,
+			subnet.CIDR,
+		)
 	case !owner:
-		return forbidden("only the owner of network %s may choose an address on it.", name)
+		return networkdb.Forbidden("only the owner of network %s may choose an address on it.", name)
 	}
 	return nil
 }
@@ -208,7 +214,12 @@ func (d *dealer) keepOnly(kept []netip.Addr) error {
 		floating, err := db.One[networkdb.FloatingIP](
 			d.tx.Where("port_id = ? AND fixed_address = ?", d.port.ID, ip.String()), nil)
 		if floating.ID != "" {
-			err = conflict("IpAddressInUse", "The floating IP %s leads to %s. Disassociate it first.", floating.Address, ip)
+			err = networkdb.Conflict(
+				"IpAddressInUse",
+				"The floating IP %s leads to %s. Disassociate it first.",
+				floating.Address,
+				ip,
+			)
 		}
 		if err != nil {
 			return err
@@ -233,7 +244,12 @@ func (d *dealer) takeExactly(subnet *networkdb.Subnet, ip netip.Addr) error {
 	if err != nil {
 		return err
 	} else if taken {
-		return conflict("IpAddressAlreadyAllocated", "Fixed IP %s is already in use in the subnet %s.", ip, subnet.CIDR)
+		return networkdb.Conflict(
+			"IpAddressAlreadyAllocated",
+			"Fixed IP %s is already in use in the subnet %s.",
+			ip,
+			subnet.CIDR,
+		)
 	}
 	return d.take(ip)
 }

@@ -20,13 +20,13 @@ func checkFeatures(network *networkdb.Network, port *networkdb.Port) error {
 	case !network.UnderOVN() || !port.UnderOVN():
 		return checkOnBridge(network, port)
 	case port.OfService() && (port.PortSecurity || len(port.Groups)+len(port.AddressPairs)+len(port.DHCPOptions) > 0):
-		return invalid("A port of %s has no port security, security groups, address pairs or DHCP options.",
+		return networkdb.Invalid("A port of %s has no port security, security groups, address pairs or DHCP options.",
 			port.DeviceOwner)
 	case !port.PortSecurity && len(port.Groups) > 0:
 		return networkdb.Refuse(fault.Invalid, "PortSecurityAndIPRequiredForSecurityGroups",
 			"Port security must be enabled for a port to be in security groups.")
 	case !port.PortSecurity && len(port.AddressPairs) > 0:
-		return conflict("AddressPairAndPortSecurityRequired",
+		return networkdb.Conflict("AddressPairAndPortSecurityRequired",
 			"Port security must be enabled for a port to have allowed address pairs.")
 	}
 	return cmp.Or(checkPairs(port), checkOptions(port))
@@ -64,10 +64,13 @@ func checkPairs(port *networkdb.Port) (err error) {
 		case err != nil:
 			return err
 		case pair.Prefix != pair.Prefix.Masked():
-			return invalid("The allowed address pair %s has host bits set. Give the address %s, or the range %s.",
+			return networkdb.Invalid("The allowed address pair %s has host bits set. Give the address %s, or the range %s.",
 				pair.Prefix, pair.Prefix.Addr(), pair.Prefix.Masked())
 		case pair.Prefix.Addr().IsMulticast():
-			return invalid("The allowed address pair %s is multicast, which is never a packet's source.", pair.Prefix)
+			return networkdb.Invalid(
+				"The allowed address pair %s is multicast, which is never a packet's source.",
+				pair.Prefix,
+			)
 		case slices.ContainsFunc(port.AddressPairs[:i], same):
 			return networkdb.Refuse(fault.Invalid, "DuplicateAddressPairInRequest",
 				"The allowed address pair %s with %s is given twice.", pair.Prefix, pair.MAC)
@@ -86,12 +89,16 @@ func checkOptions(port *networkdb.Port) error {
 		if err := option.Check(port.IPs); err != nil {
 			return err
 		} else if seen[key{option.Name, option.IPVersion}] {
-			return invalid("The DHCP option %s is given twice.", option.Name)
+			return networkdb.Invalid("The DHCP option %s is given twice.", option.Name)
 		}
 		seen[key{option.Name, option.IPVersion}], bytes = true, bytes+len(option.Value)
 	}
 	if bytes > maxOptionBytes {
-		return invalid("The values of a port's DHCP options may have %d bytes in all, not %d.", maxOptionBytes, bytes)
+		return networkdb.Invalid(
+			"The values of a port's DHCP options may have %d bytes in all, not %d.",
+			maxOptionBytes,
+			bytes,
+		)
 	}
 	return nil
 }

@@ -96,7 +96,10 @@ func DefaultNetwork(read *gorm.DB, projectID string) (*networkdb.Network, error)
 	case err != nil || len(usable) == 0:
 		return nil, err
 	case len(usable) > 1 && usable[0].DefaultRank == 0 && usable[0].External == usable[1].External:
-		return nil, conflict("NetworkAmbiguous", "Multiple possible networks found, use a Network ID to be more specific.")
+		return nil, networkdb.Conflict(
+			"NetworkAmbiguous",
+			"Multiple possible networks found, use a Network ID to be more specific.",
+		)
 	}
 	return &usable[0], nil
 }

@@ -17,9 +17,9 @@ func ParseMAC(text string) (string, error) {
 	const length, multicast = 6, 1
 	mac, err := net.ParseMAC(text)
 	if err != nil || len(mac) != length {
-		return "", invalid("%q is not a MAC address such as fa:16:3e:00:00:01.", text)
+		return "", networkdb.Invalid("%q is not a MAC address such as fa:16:3e:00:00:01.", text)
 	} else if mac[0]&multicast != 0 || slices.Max(mac) == 0 {
-		return "", invalid("The MAC address %s is not the unicast address of one interface.", mac)
+		return "", networkdb.Invalid("The MAC address %s is not the unicast address of one interface.", mac)
 	}
 	return mac.String(), nil
 }
@@ -50,7 +50,10 @@ func chosenMAC(tx *gorm.DB, caller cloud.Caller, network *networkdb.Network, tex
 	if err != nil {
 		return "", err
 	} else if !network.OwnedBy(caller) {
-		return "", forbidden("only the owner of network %s may choose a MAC address on it.", label(&network.Resource))
+		return "", networkdb.Forbidden(
+			"only the owner of network %s may choose a MAC address on it.",
+			label(&network.Resource),
+		)
 	}
 	if err := reclaim(tx.Where("mac = ?", mac)); err != nil {
 		return "", err
@@ -61,7 +64,12 @@ func chosenMAC(tx *gorm.DB, caller cloud.Caller, network *networkdb.Network, tex
 	}
 	taken, err := macIsTaken(tx, scope, mac)
 	if taken {
-		err = conflict("MacAddressInUse", "The MAC address %s is in use on network %s.", mac, label(&network.Resource))
+		err = networkdb.Conflict(
+			"MacAddressInUse",
+			"The MAC address %s is in use on network %s.",
+			mac,
+			label(&network.Resource),
+		)
 	}
 	return mac, err
 }

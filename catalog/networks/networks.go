@@ -27,18 +27,23 @@ var physicalName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
 func ValidateSegment(read *gorm.DB, network *networkdb.Network) error {
 	switch {
 	case network.Type == networkdb.Geneve && (network.PhysicalNetwork != "" || network.VLAN != 0):
-		return invalid("Only a network of the provider:network_type flat or vlan has a physical network or a segment.")
+		return networkdb.Invalid(
+			"Only a network of the provider:network_type flat or vlan has a physical network or a segment.",
+		)
 	case network.Type == networkdb.Geneve:
 		return nil
 	case network.Type != networkdb.Flat && network.Type != networkdb.VLAN:
-		return invalid("The provider:network_type %q is not supported. These are: geneve, flat, vlan.", network.Type)
+		return networkdb.Invalid(
+			"The provider:network_type %q is not supported. These are: geneve, flat, vlan.",
+			network.Type,
+		)
 	case !physicalName.MatchString(network.PhysicalNetwork):
-		return invalid("A %s network needs a provider:physical_network of 1 to 63 letters, digits, dots, dashes "+
+		return networkdb.Invalid("A %s network needs a provider:physical_network of 1 to 63 letters, digits, dots, dashes "+
 			"and underscores.", network.Type)
 	case network.Type == networkdb.Flat && network.VLAN != 0:
-		return invalid("A flat network has no provider:segmentation_id.")
+		return networkdb.Invalid("A flat network has no provider:segmentation_id.")
 	case network.Type == networkdb.VLAN && (network.VLAN < 1 || network.VLAN > maxVLAN):
-		return invalid("A vlan network needs a provider:segmentation_id from 1 to %d.", maxVLAN)
+		return networkdb.Invalid("A vlan network needs a provider:segmentation_id from 1 to %d.", maxVLAN)
 	}
 	other, err := db.One[networkdb.Network](read.
 		Where("physical_network = ? AND vlan = ? AND id <> ?", network.PhysicalNetwork, network.VLAN, network.ID), nil)
@@ -46,10 +51,10 @@ func ValidateSegment(read *gorm.DB, network *networkdb.Network) error {
 	case other.ID == "":
 		return err
 	case network.Type == networkdb.Flat:
-		return conflict("FlatNetworkInUse", "Physical network %s is in use by the flat network %s.",
+		return networkdb.Conflict("FlatNetworkInUse", "Physical network %s is in use by the flat network %s.",
 			network.PhysicalNetwork, label(&other.Resource))
 	}
-	return conflict("VlanIdInUse", "The VLAN %d on physical network %s is in use by network %s.",
+	return networkdb.Conflict("VlanIdInUse", "The VLAN %d on physical network %s is in use by network %s.",
 		network.VLAN, network.PhysicalNetwork, label(&other.Resource))
 }
 
@@ -62,7 +67,13 @@ func (s *Store) largestMTU(network *networkdb.Network) int {
 
 func (s *Store) checkMTU(network *networkdb.Network) error {
 	if most := s.largestMTU(network); network.MTU < minMTU || network.MTU > most {
-		return invalid("The mtu of a %s network must be from %d to %d, not %d.", network.Type, minMTU, most, network.MTU)
+		return networkdb.Invalid(
+			"The mtu of a %s network must be from %d to %d, not %d.",
+			network.Type,
+			minMTU,
+			most,
+			network.MTU,
+		)
 	}
 	return nil
 }
@@ -70,8 +81,13 @@ func (s *Store) checkMTU(network *networkdb.Network) error {
 func checkRoomForIPv6(network *networkdb.Network, subnets ...networkdb.Subnet) error {
 	if network.MTU < minIPv6MTU &&
 		slices.ContainsFunc(subnets, func(s networkdb.Subnet) bool { return s.Version() == 6 }) {
-		return conflict("NetworkMTUSubnetConflict", "IPv6 needs an mtu of at least %d, and network %s would have %d.",
-			minIPv6MTU, label(&network.Resource), network.MTU)
+		return networkdb.Conflict(
+			"NetworkMTUSubnetConflict",
+			"IPv6 needs an mtu of at least %d, and network %s would have %d.",
+			minIPv6MTU,
+			label(&network.Resource),
+			network.MTU,
+		)
 	}
 	return nil
 }
@@ -93,7 +109,7 @@ func CheckEditable(network *networkdb.Network) error {
 	if network.UnderOVN() {
 		return nil
 	}
-	return invalid("Network %s is a flat bridge, which only the setting network.flat can change.", network.Name)
+	return networkdb.Invalid("Network %s is a flat bridge, which only the setting network.flat can change.", network.Name)
 }
 
 // UpdateNetwork stores a network that has been changed from was.
@@ -103,10 +119,15 @@ func (s *Store) UpdateNetwork(tx *gorm.DB, was, network *networkdb.Network) erro
 		refusals = append(refusals, checkUnshare(tx, network))
 	}
 	if was.External && !network.External {
-		refusals = append(refusals, refuseIfAny(portsOn(tx, network).Where("device_owner IN ?",
-			[]string{networkdb.OwnerRouterGateway, networkdb.OwnerFloatingIP}),
-			conflict("ExternalNetworkInUse", "Network %s must stay external, since it has gateways or floating IPs.",
-				label(&network.Resource))))
+		refusals = append(refusals, refuseIfAny(
+			portsOn(tx, network).Where("device_owner IN ?",
+				[]string{networkdb.OwnerRouterGateway, networkdb.OwnerFloatingIP}),
+			networkdb.Conflict(
+				"ExternalNetworkInUse",
+				"Network %s must stay external, since it has gateways or floating IPs.",
+				label(&network.Resource),
+			),
+		))
 	}
 	if was.MTU != network.MTU {
 		subnets, err := SubnetsOf(tx, network.ID)
@@ -124,8 +145,11 @@ func (s *Store) UpdateNetwork(tx *gorm.DB, was, network *networkdb.Network) erro
 }
 
 func checkUnshare(tx *gorm.DB, network *networkdb.Network) error {
-	refusal := conflict("InvalidSharedSetting", "Network %s must stay shared, since other projects are using it.",
-		label(&network.Resource))
+	refusal := networkdb.Conflict(
+		"InvalidSharedSetting",
+		"Network %s must stay shared, since other projects are using it.",
+		label(&network.Resource),
+	)
 	if network.DefaultRank > 0 {
 		return stillInSettings(network)
 	}
@@ -134,7 +158,11 @@ func checkUnshare(tx *gorm.DB, network *networkdb.Network) error {
 }
 
 func stillInSettings(network *networkdb.Network) error {
-	return conflict("NetworkInUse", "Take network %s out of the setting network.flat first.", label(&network.Resource))
+	return networkdb.Conflict(
+		"NetworkInUse",
+		"Take network %s out of the setting network.flat first.",
+		label(&network.Resource),
+	)
 }
 
 func portsOn(read *gorm.DB, network *networkdb.Network) *gorm.DB {
@@ -157,7 +185,7 @@ func DeleteNetwork(tx *gorm.DB, network *networkdb.Network) error {
 	}
 	user, err := db.One[networkdb.Port](portsOn(tx, network).Where("device_owner <> ?", networkdb.OwnerFloatingIP), nil)
 	if user.ID != "" {
-		err = conflict("NetworkInUse", "There are one or more ports still in use on the network %s, such as %s.",
+		err = networkdb.Conflict("NetworkInUse", "There are one or more ports still in use on the network %s, such as %s.",
 			label(&network.Resource), user.ID)
 	}
 	if err != nil {

@@ -39,7 +39,12 @@ func (d *dealer) takeFrom(subnets ...*networkdb.Subnet) error {
 	if len(ranges) > 0 {
 		why = "all " + strings.Join(ranges, " and ") + " are in use"
 	}
-	return conflict("IpAddressGenerationFailure", "Network %s has no free address: %s.", label(&d.network.Resource), why)
+	return networkdb.Conflict(
+		"IpAddressGenerationFailure",
+		"Network %s has no free address: %s.",
+		label(&d.network.Resource),
+		why,
+	)
 }
 
 func (d *dealer) between(first, last netip.Addr) *gorm.DB {

@@ -18,10 +18,10 @@ func CheckDevice(read *gorm.DB, was, port *networkdb.Port) error {
 	changed := was.DeviceID != port.DeviceID || was.DeviceOwner != port.DeviceOwner
 	switch {
 	case (changed || was.Host != port.Host) && (was.ServerID != "" || was.OfService()):
-		return conflict("PortBound", "Port %s belongs to %s, which decides its device_id, device_owner and host.",
+		return networkdb.Conflict("PortBound", "Port %s belongs to %s, which decides its device_id, device_owner and host.",
 			was.ID, cmp.Or(was.ServerID, was.DeviceID))
 	case changed && strings.HasPrefix(strings.ToLower(port.DeviceOwner), "network:"):
-		return invalid("The device_owner %s is for the ports that Ferry makes by itself.", port.DeviceOwner)
+		return networkdb.Invalid("The device_owner %s is for the ports that Ferry makes by itself.", port.DeviceOwner)
 	}
 	refusals := []error{
 		cloud.CheckText("device_id", port.DeviceID, cloud.MaxNameLength),
@@ -30,14 +30,14 @@ func CheckDevice(read *gorm.DB, was, port *networkdb.Port) error {
 	if changed && port.DeviceID != "" {
 		for _, table := range []string{"routers", "servers", "floating_ips"} {
 			refusals = append(refusals, refuseIfAny(read.Table(table).Where("id = ?", port.DeviceID),
-				conflict("DeviceIDNotOwnedByTenant",
+				networkdb.Conflict("DeviceIDNotOwnedByTenant",
 					"Setting device_id does not attach a port. Attach it to the server, or add it to the router.")))
 		}
 	}
 	if port.Host != was.Host && port.Host != "" {
 		known, err := hasRow(read.Table("hosts").Where("name = ?", port.Host))
 		if !known {
-			refusals = append(refusals, err, invalid("The binding:host_id %s is not a host.", port.Host))
+			refusals = append(refusals, err, networkdb.Invalid("The binding:host_id %s is not a host.", port.Host))
 		}
 	}
 	return cmp.Or(refusals...)
@@ -80,12 +80,12 @@ func UpdatePort(tx *gorm.DB, caller cloud.Caller, was, port *networkdb.Port, wan
 func checkEdit(caller cloud.Caller, network *networkdb.Network, was, port *networkdb.Port) error {
 	switch {
 	case port.DeviceOwner == networkdb.OwnerFloatingIP && port.Disabled:
-		return invalid("Port %s only holds a floating IP's address, so it cannot be disabled.", port.ID)
+		return networkdb.Invalid("Port %s only holds a floating IP's address, so it cannot be disabled.", port.ID)
 	case !was.PortSecurity || port.PortSecurity:
 	case !network.OwnedBy(caller) && network.PortSecurity:
 		return onlyOwner(network, "turn port security off")
 	case len(port.Groups) > 0:
-		return conflict("PortSecurityPortHasSecurityGroup",
+		return networkdb.Conflict("PortSecurityPortHasSecurityGroup",
 			"Port %s is in security groups. Take it out of them to turn its port security off.", port.ID)
 	}
 	return nil
@@ -106,7 +106,7 @@ func (d *dealer) changeMAC(was *networkdb.Port) (err error) {
 	if port.MAC, err = ParseMAC(port.MAC); err != nil || port.MAC == was.MAC {
 		return err
 	} else if was.ServerID != "" || was.OfService() {
-		return conflict("PortBound", "Port %s is in use, so its MAC address cannot change.", port.ID)
+		return networkdb.Conflict("PortBound", "Port %s is in use, so its MAC address cannot change.", port.ID)
 	}
 	_, err = chosenMAC(d.tx, d.caller, d.network, port.MAC)
 	if err := cmp.Or(err, checkNotHeld(d.tx, was)); err != nil {
@@ -128,15 +128,15 @@ func (d *dealer) checkNewAddresses(was *networkdb.Port) error {
 	}
 	switch {
 	case was.DeviceOwner == networkdb.OwnerFloatingIP:
-		return conflict("ServicePortInUse", "Port %s holds the address of floating IP %s, which cannot change.",
+		return networkdb.Conflict("ServicePortInUse", "Port %s holds the address of floating IP %s, which cannot change.",
 			was.ID, was.DeviceID)
 	case was.OfRouter() && !slices.EqualFunc(was.IPs, d.port.IPs, sameSubnet):
-		return conflict("ServicePortInUse", "Port %s belongs to router %s, so it must keep its subnets.",
+		return networkdb.Conflict("ServicePortInUse", "Port %s belongs to router %s, so it must keep its subnets.",
 			was.ID, was.DeviceID)
 	case was.OfRouter() && !d.network.OwnedBy(d.caller):
 		return onlyOwner(d.network, "choose an address")
 	case !was.UnderOVN() && was.ServerID != "":
-		return conflict("PortInUse",
+		return networkdb.Conflict("PortInUse",
 			"Port %s is on a flat bridge, where nothing would take its old address from the guest. Detach it first.", was.ID)
 	}
 	return checkNotHeld(d.tx, was)
@@ -145,10 +145,14 @@ func (d *dealer) checkNewAddresses(was *networkdb.Port) error {
 // RemovePort deletes a port for a user. One that a server, a router or a floating address has must go through that.
 func RemovePort(tx *gorm.DB, port *networkdb.Port) error {
 	if port.OfService() {
-		return conflict("ServicePortInUse", "Port %s cannot be deleted directly, because it has the device owner %s.",
-			port.ID, port.DeviceOwner)
+		return networkdb.Conflict(
+			"ServicePortInUse",
+			"Port %s cannot be deleted directly, because it has the device owner %s.",
+			port.ID,
+			port.DeviceOwner,
+		)
 	} else if port.ServerID != "" {
-		return conflict("PortInUse", "Port %s is attached to server %s. Detach it, or delete the server.",
+		return networkdb.Conflict("PortInUse", "Port %s is attached to server %s. Detach it, or delete the server.",
 			port.ID, port.ServerID)
 	}
 	return DeletePort(tx, port)

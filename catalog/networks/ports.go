@@ -68,9 +68,12 @@ func admitPort(tx *gorm.DB, caller cloud.Caller, network *networkdb.Network, por
 	case port.OfService():
 		return nil
 	case !network.UnderOVN() && network.DefaultRank == 0:
-		return invalid("Network %s is no longer in network.flat, so it takes no new ports.", name)
+		return networkdb.Invalid("Network %s is no longer in network.flat, so it takes no new ports.", name)
 	case !network.Shared && !network.OwnedBy(caller):
-		return forbidden("network %s is external and not shared, so only routers and floating IPs can use it.", name)
+		return networkdb.Forbidden(
+			"network %s is external and not shared, so only routers and floating IPs can use it.",
+			name,
+		)
 	case len(port.AddressPairs) > 0 && network.UnderOVN() && !network.OwnedBy(caller):
 		return onlyOwner(network, "allow address pairs")
 	case network.PortSecurity && !port.PortSecurity && !network.OwnedBy(caller):

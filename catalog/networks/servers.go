@@ -23,7 +23,7 @@ func isHeld(read *gorm.DB, port *networkdb.Port) (bool, error) {
 // checkUnused refuses a port that a server or a router has, or that a guest may still have.
 func checkUnused(read *gorm.DB, port *networkdb.Port) error {
 	if user := cmp.Or(port.ServerID, port.DeviceID); user != "" {
-		return conflict("PortInUse", "Port %s is still in use by %s.", port.ID, user)
+		return networkdb.Conflict("PortInUse", "Port %s is still in use by %s.", port.ID, user)
 	}
 	return checkNotHeld(read, port)
 }
@@ -31,7 +31,7 @@ func checkUnused(read *gorm.DB, port *networkdb.Port) error {
 func checkNotHeld(read *gorm.DB, port *networkdb.Port) error {
 	held, err := isHeld(read, port)
 	if held {
-		return conflict("PortInUse",
+		return networkdb.Conflict("PortInUse",
 			"Port %s is still in use: the guest of the deleted server %s may be running until its host answers.",
 			port.ID, port.LastServerID)
 	}
@@ -41,7 +41,7 @@ func checkNotHeld(read *gorm.DB, port *networkdb.Port) error {
 // BindPort gives a kept port to a server of its project. It needs the port's IPs filled in.
 func BindPort(tx *gorm.DB, port *networkdb.Port, server *serverdb.Server, position int) error {
 	if port.ProjectID != server.ProjectID {
-		return invalid("Port %s is not usable for server %s, which is in another project.", port.ID, server.ID)
+		return networkdb.Invalid("Port %s is not usable for server %s, which is in another project.", port.ID, server.ID)
 	}
 	network, networkErr := GetNetwork(tx, Ferry, port.NetworkID)
 	subnets, subnetsErr := SubnetsOf(tx, port.NetworkID)
@@ -49,7 +49,12 @@ func BindPort(tx *gorm.DB, port *networkdb.Port, server *serverdb.Server, positi
 	if err := cmp.Or(checkUnused(tx, port), networkErr, subnetsErr, err); err != nil {
 		return err
 	} else if twin {
-		return conflict("MacAddressInUse", "Server %s already has a port with the MAC address %s.", server.ID, port.MAC)
+		return networkdb.Conflict(
+			"MacAddressInUse",
+			"Server %s already has a port with the MAC address %s.",
+			server.ID,
+			port.MAC,
+		)
 	}
 	port.Settings = SettingsOf(&network, subnets, port)
 	return rebind(tx, port, server.ID, position, "")

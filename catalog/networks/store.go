@@ -37,5 +37,8 @@ func (s *Store) RequireOVN(things string) error {
 	if s.Settings.HasOVN() {
 		return nil
 	}
-	return invalid("This cloud cannot make %s, because it has no OVN: network.ovn_nb_connection is not set.", things)
+	return networkdb.Invalid(
+		"This cloud cannot make %s, because it has no OVN: network.ovn_nb_connection is not set.",
+		things,
+	)
 }

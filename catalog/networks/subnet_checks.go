@@ -27,14 +27,14 @@ func checkSubnet(s *networkdb.Subnet) error {
 	at := slices.IndexFunc(reserved, s.CIDR.Overlaps)
 	switch {
 	case s.CIDR != s.CIDR.Masked():
-		return invalid("The cidr %s has host bits set. Use %s.", s.CIDR, s.CIDR.Masked())
+		return networkdb.Invalid("The cidr %s has host bits set. Use %s.", s.CIDR, s.CIDR.Masked())
 	case at >= 0:
-		return invalid("The cidr %s overlaps %s, which is reserved.", s.CIDR, reserved[at])
+		return networkdb.Invalid("The cidr %s overlaps %s, which is reserved.", s.CIDR, reserved[at])
 	case s.DHCP && s.CIDR.Addr().BitLen()-s.CIDR.Bits() < 2:
-		return invalid("The subnet %s is too small for DHCP.", s.CIDR)
+		return networkdb.Invalid("The subnet %s is too small for DHCP.", s.CIDR)
 	case s.Gateway.IsValid() && !isHost(s.CIDR, s.Gateway) &&
 		(s.Version() == 4 || s.Gateway.Is4() || !s.Gateway.IsLinkLocalUnicast()):
-		return invalid("Gateway %s is not valid on the subnet %s.", s.Gateway, s.CIDR)
+		return networkdb.Invalid("Gateway %s is not valid on the subnet %s.", s.Gateway, s.CIDR)
 	}
 	return cmp.Or(checkModes(s), checkGuestSettings(s))
 }
@@ -43,20 +43,20 @@ func checkModes(s *networkdb.Subnet) error {
 	switch {
 	case s.AddressMode == "" && s.RAMode == "":
 	case s.Version() == 4:
-		return invalid("Only an IPv6 subnet has an ipv6_ra_mode or an ipv6_address_mode.")
+		return networkdb.Invalid("Only an IPv6 subnet has an ipv6_ra_mode or an ipv6_address_mode.")
 	case !s.DHCP:
-		return invalid("A subnet with an ipv6_ra_mode or an ipv6_address_mode needs enable_dhcp.")
+		return networkdb.Invalid("A subnet with an ipv6_ra_mode or an ipv6_address_mode needs enable_dhcp.")
 	case s.AddressMode != "" && s.RAMode != "" && s.AddressMode != s.RAMode:
-		return invalid("The ipv6_ra_mode %s differs from the ipv6_address_mode %s.", s.RAMode, s.AddressMode)
+		return networkdb.Invalid("The ipv6_ra_mode %s differs from the ipv6_address_mode %s.", s.RAMode, s.AddressMode)
 	case s.Automatic() && s.CIDR.Bits() != 64:
-		return invalid("A subnet with automatic addresses must be a /64, and %s is not.", s.CIDR)
+		return networkdb.Invalid("A subnet with automatic addresses must be a /64, and %s is not.", s.CIDR)
 	}
 	return nil
 }
 
 func checkPools(s *networkdb.Subnet) error {
 	if len(s.Pools) > maxPools {
-		return invalid("A subnet may have at most %d allocation pools.", maxPools)
+		return networkdb.Invalid("A subnet may have at most %d allocation pools.", maxPools)
 	}
 	for i, pool := range s.Pools {
 		overlaps := func(other networkdb.Pool) bool { return inPool(other, pool.Start) || inPool(pool, other.Start) }
@@ -68,10 +68,20 @@ func checkPools(s *networkdb.Subnet) error {
 			return networkdb.Refuse(fault.Invalid, "InvalidAllocationPool",
 				"The allocation pool %s-%s ends before it starts.", pool.Start, pool.End)
 		case slices.ContainsFunc(s.Pools[:i], overlaps):
-			return conflict("OverlappingAllocationPools", "The allocation pool %s-%s overlaps another.", pool.Start, pool.End)
+			return networkdb.Conflict(
+				"OverlappingAllocationPools",
+				"The allocation pool %s-%s overlaps another.",
+				pool.Start,
+				pool.End,
+			)
 		case inPool(pool, s.Gateway):
-			return conflict("GatewayConflictWithAllocationPools", "Gateway %s conflicts with the allocation pool %s-%s.",
-				s.Gateway, pool.Start, pool.End)
+			return networkdb.Conflict(
+				"GatewayConflictWithAllocationPools",
+				"Gateway %s conflicts with the allocation pool %s-%s.",
+				s.Gateway,
+				pool.Start,
+				pool.End,
+			)
 		}
 	}
 	return nil
@@ -88,14 +98,14 @@ func checkGuestSettings(s *networkdb.Subnet) error {
 	}
 	for i, server := range s.DNS {
 		if server.BitLen() != s.CIDR.Addr().BitLen() {
-			return invalid("The dns_nameservers of the subnet %s must be IPv%d addresses.", s.CIDR, s.Version())
+			return networkdb.Invalid("The dns_nameservers of the subnet %s must be IPv%d addresses.", s.CIDR, s.Version())
 		} else if slices.Contains(s.DNS[:i], server) {
-			return invalid("The name server %s is given twice.", server)
+			return networkdb.Invalid("The name server %s is given twice.", server)
 		}
 	}
 	for _, route := range s.Routes {
 		if route.NextHop.BitLen() != s.CIDR.Addr().BitLen() {
-			return invalid("The host_routes of the subnet %s must be for IPv%d.", s.CIDR, s.Version())
+			return networkdb.Invalid("The host_routes of the subnet %s must be for IPv%d.", s.CIDR, s.Version())
 		}
 	}
 	return nil

@@ -62,11 +62,15 @@ func (s *Store) CreateSubnet(tx *gorm.DB, caller cloud.Caller, subnet *networkdb
 
 func checkBeside(subnet *networkdb.Subnet, others []networkdb.Subnet) error {
 	if len(others) >= maxSubnets {
-		return invalid("A network may have at most %d subnets.", maxSubnets)
+		return networkdb.Invalid("A network may have at most %d subnets.", maxSubnets)
 	}
 	for i := range others {
 		if others[i].CIDR.Overlaps(subnet.CIDR) {
-			return invalid("The cidr %s overlaps with another subnet of the network, %s.", subnet.CIDR, others[i].CIDR)
+			return networkdb.Invalid(
+				"The cidr %s overlaps with another subnet of the network, %s.",
+				subnet.CIDR,
+				others[i].CIDR,
+			)
 		}
 	}
 	return nil
@@ -101,7 +105,12 @@ func UpdateSubnet(tx *gorm.DB, was, subnet *networkdb.Subnet) error {
 	if was.Gateway.IsValid() && was.Gateway != subnet.Gateway {
 		holder, err := db.One[networkdb.Port](holders(tx, &network, was.Gateway, was.Gateway), nil)
 		if holder.OfRouter() {
-			err = conflict("GatewayIpInUse", "The gateway %s is in use by port %s of a router.", was.Gateway, holder.ID)
+			err = networkdb.Conflict(
+				"GatewayIpInUse",
+				"The gateway %s is in use by port %s of a router.",
+				was.Gateway,
+				holder.ID,
+			)
 		}
 		if err != nil {
 			return err
@@ -129,7 +138,7 @@ func DeleteSubnet(tx *gorm.DB, subnet *networkdb.Subnet) error {
 	}
 	user, err := db.One[networkdb.Port](users, nil)
 	if user.ID != "" {
-		err = conflict("SubnetInUse", "One or more ports have an IP allocation from the subnet %s, such as %s.",
+		err = networkdb.Conflict("SubnetInUse", "One or more ports have an IP allocation from the subnet %s, such as %s.",
 			label(&subnet.Resource), user.ID)
 	}
 	if err != nil {

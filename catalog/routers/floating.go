@@ -50,7 +50,7 @@ func Allocate(tx *gorm.DB, caller cloud.Caller, floating *networkdb.FloatingIP, 
 	case err != nil:
 		return err
 	case wanted.IP.IsValid() && !caller.Admin():
-		return forbidden("only an administrator may set floating_ip_address.")
+		return networkdb.Forbidden("only an administrator may set floating_ip_address.")
 	case wanted.IP.Is6() || slices.ContainsFunc(subnets, isIPv6Subnet):
 		return invalid("A floating IP must be an IPv4 address.")
 	case !slices.ContainsFunc(subnets, func(s networkdb.Subnet) bool { return s.Version() == 4 }):
@@ -96,7 +96,7 @@ func Associate(
 	other, err := db.One[networkdb.FloatingIP](tx.Where("port_id = ? AND fixed_address = ?", port.ID, fixed.String()).
 		Where("network_id = ? AND id <> ?", floating.NetworkID, floating.ID), nil)
 	if other.ID != "" {
-		err = conflict("FloatingIPPortAlreadyAssociated",
+		err = networkdb.Conflict("FloatingIPPortAlreadyAssociated",
 			"The fixed IP %s already has the floating IP %s on that external network.", fixed, other.Address)
 	}
 	if err != nil {

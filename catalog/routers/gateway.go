@@ -71,9 +71,9 @@ func SetGateway(tx *gorm.DB, caller cloud.Caller, router *networkdb.Router, want
 	choosesAddresses := len(wanted.FixedIPs) > 0 && (!stays || !hasExactly(&port, subnets, wanted.FixedIPs))
 	switch {
 	case !caller.Admin() && wanted.SNAT != nil && *wanted.SNAT != snat:
-		return forbidden("only an administrator may set enable_snat.")
+		return networkdb.Forbidden("only an administrator may set enable_snat.")
 	case !caller.Admin() && choosesAddresses:
-		return forbidden("only an administrator may set external_fixed_ips.")
+		return networkdb.Forbidden("only an administrator may set external_fixed_ips.")
 	case !stays:
 		err = moveGateway(tx, caller, router, &network, subnets, wanted.FixedIPs)
 	case choosesAddresses:
@@ -150,7 +150,7 @@ func ClearGateway(tx *gorm.DB, router *networkdb.Router) error {
 func requireNoFloating(read *gorm.DB, router *networkdb.Router, needed string) error {
 	floating, err := db.One[networkdb.FloatingIP](read.Where("router_id = ?", router.ID).Order("ordinal"), nil)
 	if floating.ID != "" {
-		return conflict("RouterExternalGatewayInUseByFloatingIp",
+		return networkdb.Conflict("RouterExternalGatewayInUseByFloatingIp",
 			"Router %s needs %s for the floating IP %s. Disassociate that first.", router.ID, needed, floating.Address)
 	}
 	return err

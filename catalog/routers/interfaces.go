@@ -36,9 +36,9 @@ func admitInterface(
 	case !network.UnderOVN():
 		return w, notOnBridge(network.ID)
 	case !network.OwnedBy(caller):
-		return w, forbidden("only the owner of network %s may attach a router to it.", network.ID)
+		return w, networkdb.Forbidden("only the owner of network %s may attach a router to it.", network.ID)
 	case len(w.ports) >= maxPorts:
-		return w, conflict("OverQuota", "Router %s has %d ports, which is the limit.", router.ID, len(w.ports))
+		return w, networkdb.Conflict("OverQuota", "Router %s has %d ports, which is the limit.", router.ID, len(w.ports))
 	}
 	for _, subnet := range subnets {
 		if subnet.AddressMode != "" && subnet.RAMode == "" {
@@ -140,12 +140,12 @@ func checkFree(read *gorm.DB, caller cloud.Caller, port *networkdb.Port) error {
 	floating, err := db.One[networkdb.FloatingIP](read.Where("port_id = ?", port.ID), nil)
 	switch {
 	case !port.OwnedBy(caller):
-		return forbidden("port %s does not belong to your project.", port.ID)
+		return networkdb.Forbidden("port %s does not belong to your project.", port.ID)
 	case port.ServerID+port.DeviceID != "":
-		return conflict("PortInUse", "Port %s already has an attached device %s.",
+		return networkdb.Conflict("PortInUse", "Port %s already has an attached device %s.",
 			port.ID, cmp.Or(port.ServerID, port.DeviceID))
 	case floating.ID != "":
-		return conflict("PortInUse", "The floating IP %s leads to port %s. Disassociate it first.",
+		return networkdb.Conflict("PortInUse", "The floating IP %s leads to port %s. Disassociate it first.",
 			floating.Address, port.ID)
 	}
 	return err
@@ -212,7 +212,7 @@ func requireNoFloatingIn(read *gorm.DB, router *networkdb.Router, subnet *networ
 	all, err := db.All[networkdb.FloatingIP](read.Where("router_id = ?", router.ID).Order("ordinal"))
 	for i := range all {
 		if subnet.CIDR.Contains(all[i].FixedAddress) {
-			return conflict("RouterInterfaceInUseByFloatingIP",
+			return networkdb.Conflict("RouterInterfaceInUseByFloatingIP",
 				"Router %s needs its interface on subnet %s for the floating IP %s. Disassociate that first.",
 				router.ID, subnet.ID, all[i].Address)
 		}

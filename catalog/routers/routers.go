@@ -18,14 +18,6 @@ func invalid(format string, args ...any) error {
 	return networkdb.Refuse(fault.Invalid, "BadRequest", format, args...)
 }
 
-func conflict(name, format string, args ...any) error {
-	return networkdb.Refuse(fault.Conflict, name, format, args...)
-}
-
-func forbidden(format string, args ...any) error {
-	return networkdb.Refuse(fault.Forbidden, "PolicyNotAuthorized", "Policy doesn't allow this request: "+format, args...)
-}
-
 // Find returns a router. Another project's router is reported as not found.
 func Find(read *gorm.DB, caller cloud.Caller, id string) (networkdb.Router, error) {
 	missing := networkdb.Refuse(fault.NotFound, "RouterNotFound", "Router %s could not be found.", id)
@@ -52,7 +44,7 @@ func Save(tx *gorm.DB, router *networkdb.Router) error {
 	}
 	for _, route := range router.Routes {
 		if _, reached := w.linkTo(route.NextHop); !reached {
-			return conflict("RouterInterfaceInUseByRoute",
+			return networkdb.Conflict("RouterInterfaceInUseByRoute",
 				"Router %s needs that subnet for its route to %s through %s. Remove the route first.",
 				router.ID, route.Destination, route.NextHop)
 		}
@@ -66,7 +58,7 @@ func Delete(tx *gorm.DB, router *networkdb.Router) error {
 	port, err := db.One[networkdb.Port](tx.Select("id").
 		Where("device_id = ? AND device_owner = ?", router.ID, networkdb.OwnerRouterInterface), nil)
 	if port.ID != "" {
-		err = conflict("RouterInUse", "Router %s still has ports, such as %s. Remove its interfaces first.",
+		err = networkdb.Conflict("RouterInUse", "Router %s still has ports, such as %s. Remove its interfaces first.",
 			router.ID, port.ID)
 	}
 	if err != nil {

@@ -52,8 +52,11 @@ func (w wiring) checkRoute(read *gorm.DB, caller cloud.Caller, route vm.Route) e
 		return !route.NextHop.Less(pool.Start) && !pool.End.Less(route.NextHop)
 	})
 	if (taken || inPool) && route.NextHop != l.subnet.Gateway {
-		return forbidden("%s is an address that the external network gives to projects, so only an administrator "+
-			"may route through it.", route.NextHop)
+		return networkdb.Forbidden(
+			"%s is an address that the external network gives to projects, so only an administrator "+
+				"may route through it.",
+			route.NextHop,
+		)
 	}
 	return err
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/networkdb"
 	"github.com/ferry/ferry/internal/cloud"
-	"github.com/ferry/ferry/internal/fault"
 )
 
 // Group is a security group and its rules, oldest first.
@@ -53,17 +52,16 @@ func WithRules(read *gorm.DB, rows []networkdb.SecurityGroup) ([]Group, error) {
 	return groups, nil
 }
 
-func conflict(name, format string, args ...any) error {
-	return networkdb.Refuse(fault.Conflict, name, format, args...)
-}
-
 // checkName keeps the name "default" for the one default group, since that is how it is found.
 func checkName(group *networkdb.SecurityGroup, defaultID string) error {
 	switch {
 	case group.ID == defaultID && group.Name != DefaultName:
-		return conflict("SecurityGroupCannotUpdateDefault", "The default security group cannot be renamed.")
+		return networkdb.Conflict("SecurityGroupCannotUpdateDefault", "The default security group cannot be renamed.")
 	case group.ID != defaultID && strings.EqualFold(group.Name, DefaultName):
-		return conflict("SecurityGroupDefaultAlreadyExists", "Only the default security group may have the name default.")
+		return networkdb.Conflict(
+			"SecurityGroupDefaultAlreadyExists",
+			"Only the default security group may have the name default.",
+		)
 	}
 	return nil
 }
@@ -101,7 +99,7 @@ func Update(tx *gorm.DB, group *networkdb.SecurityGroup, stateless bool) error {
 func requireNoPorts(read *gorm.DB, id, action string) error {
 	member, err := db.One[networkdb.PortGroup](read.Where("group_id = ?", id).Order("port_id"), nil)
 	if member.PortID != "" {
-		return conflict("SecurityGroupInUse", "Security group %s is in use by port %s, so you cannot %s.",
+		return networkdb.Conflict("SecurityGroupInUse", "Security group %s is in use by port %s, so you cannot %s.",
 			id, member.PortID, action)
 	}
 	return err
@@ -110,7 +108,10 @@ func requireNoPorts(read *gorm.DB, id, action string) error {
 // Delete removes a group that has no ports. As in Neutron, only an administrator may delete a default group.
 func Delete(tx *gorm.DB, caller cloud.Caller, group *networkdb.SecurityGroup) error {
 	if group.Name == DefaultName && !caller.Admin() {
-		return conflict("SecurityGroupCannotRemoveDefault", "Only an administrator may delete a default security group.")
+		return networkdb.Conflict(
+			"SecurityGroupCannotRemoveDefault",
+			"Only an administrator may delete a default security group.",
+		)
 	} else if err := requireNoPorts(tx, group.ID, "delete it"); err != nil {
 		return err
 	}

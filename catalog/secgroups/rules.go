@@ -41,7 +41,10 @@ func AddRule(
 	if err != nil {
 		return rule, err
 	} else if standard.ProjectID != group.ProjectID && standard.ProjectID != caller.ProjectID {
-		return rule, invalid("A rule belongs to its security group's project, which is not %s.", standard.ProjectID)
+		return rule, networkdb.Invalid(
+			"A rule belongs to its security group's project, which is not %s.",
+			standard.ProjectID,
+		)
 	}
 	rule.Resource = standard
 	rule.ProjectID = group.ProjectID
@@ -60,9 +63,9 @@ func admitRule(tx *gorm.DB, rule *networkdb.SecurityGroupRule) error {
 	case err != nil:
 		return err
 	case twin != "":
-		return conflict("SecurityGroupRuleExists", "Security group rule already exists. Rule id is %s.", twin)
+		return networkdb.Conflict("SecurityGroupRuleExists", "Security group rule already exists. Rule id is %s.", twin)
 	case count >= maxRules:
-		return conflict("OverQuota", "Security group %s has %d rules, which is the limit.", rule.GroupID, count)
+		return networkdb.Conflict("OverQuota", "Security group %s has %d rules, which is the limit.", rule.GroupID, count)
 	}
 	return quotas.AdmitNetworking(tx, rule.ProjectID, quotas.SecurityGroupRules, 1)
 }

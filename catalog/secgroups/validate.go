@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/ferry/ferry/db/networkdb"
-	"github.com/ferry/ferry/internal/fault"
 )
 
 // These are IANA's numbers.
@@ -46,10 +45,6 @@ type RuleSpec struct {
 	RemotePrefix, RemoteGroupID    string
 }
 
-func invalid(format string, args ...any) error {
-	return networkdb.Refuse(fault.Invalid, "InvalidInput", format, args...)
-}
-
 // parse checks all that needs no other row. A rule that passes is one that OVN can take.
 func (s *RuleSpec) parse() (rule networkdb.SecurityGroupRule, err error) {
 	rule = networkdb.SecurityGroupRule{
@@ -59,11 +54,11 @@ func (s *RuleSpec) parse() (rule networkdb.SecurityGroupRule, err error) {
 	rule.IPVersion = map[string]int{"": 4, "ipv4": 4, "ipv6": 6}[strings.ToLower(s.EtherType)]
 	switch {
 	case rule.Direction != networkdb.Ingress && rule.Direction != networkdb.Egress:
-		return rule, invalid("The direction must be ingress or egress, not %q.", s.Direction)
+		return rule, networkdb.Invalid("The direction must be ingress or egress, not %q.", s.Direction)
 	case rule.IPVersion == 0:
-		return rule, invalid("The ethertype must be IPv4 or IPv6, not %q.", s.EtherType)
+		return rule, networkdb.Invalid("The ethertype must be IPv4 or IPv6, not %q.", s.EtherType)
 	case s.RemotePrefix != "" && s.RemoteGroupID != "":
-		return rule, invalid("Only one of remote_ip_prefix and remote_group_id may be given.")
+		return rule, networkdb.Invalid("Only one of remote_ip_prefix and remote_group_id may be given.")
 	}
 	if rule.Protocol, rule.ProtocolNumber, err = parseProtocol(s.Protocol, rule.IPVersion); err != nil {
 		return rule, err
@@ -79,7 +74,7 @@ func parseProtocol(text string, ipVersion int) (string, *int, error) {
 	if !named && name != "" {
 		parsed, err := strconv.ParseUint(name, 10, 8)
 		if err != nil {
-			return "", nil, invalid("The protocol %q is not supported. Give a number from 0 to 255, or one of %s.",
+			return "", nil, networkdb.Invalid("The protocol %q is not supported. Give a number from 0 to 255, or one of %s.",
 				text, strings.Join(slices.Sorted(maps.Keys(protocolNumbers)), ", "))
 		}
 		name, number = strconv.Itoa(int(parsed)), int(parsed)
@@ -88,9 +83,9 @@ func parseProtocol(text string, ipVersion int) (string, *int, error) {
 	case number == 0:
 		return name, nil, nil
 	case ipVersion == 4 && slices.Contains(onlyIPv6, number):
-		return "", nil, invalid("Invalid ethertype IPv4 for protocol %s, which only IPv6 has.", name)
+		return "", nil, networkdb.Invalid("Invalid ethertype IPv4 for protocol %s, which only IPv6 has.", name)
 	case ipVersion == 6 && slices.Contains(skippedHeaders, number):
-		return "", nil, invalid(
+		return "", nil, networkdb.Invalid(
 			"OVN cannot match protocol %s, which is an extension header in IPv6. Allow the protocol that follows it.", name)
 	case ipVersion == 6 && (number == icmp || number == icmpv6):
 		// As in Neutron, ICMP in a rule for IPv6 means ICMPv6.
@@ -114,9 +109,9 @@ func parsePrefix(text string, ipVersion int) (netip.Prefix, error) {
 	}
 	switch {
 	case err != nil || prefix.Addr().Is4In6():
-		return prefix, invalid("The remote prefix %q is not an address or a range such as 10.0.0.0/24.", text)
+		return prefix, networkdb.Invalid("The remote prefix %q is not an address or a range such as 10.0.0.0/24.", text)
 	case prefix.Addr().Is4() != (ipVersion == 4):
-		return prefix, invalid("Conflicting value ethertype IPv%d for CIDR %s.", ipVersion, prefix)
+		return prefix, networkdb.Invalid("Conflicting value ethertype IPv%d for CIDR %s.", ipVersion, prefix)
 	}
 	return prefix, nil
 }
@@ -143,20 +138,20 @@ func checkPorts(rule *networkdb.SecurityGroupRule) error {
 	case low == nil && high == nil:
 		return nil
 	case rule.ProtocolNumber == nil:
-		return invalid("A rule with a port range must also name a protocol.")
+		return networkdb.Invalid("A rule with a port range must also name a protocol.")
 	case isICMP(rule):
 		return checkICMP(low, high)
 	case !HasPorts(rule):
-		return invalid("Invalid protocol %s for a port range: OVN can match ports only for TCP, UDP and SCTP.",
+		return networkdb.Invalid("Invalid protocol %s for a port range: OVN can match ports only for TCP, UDP and SCTP.",
 			rule.Protocol)
 	}
 	for _, port := range []*int{low, high} {
 		if port != nil && (*port < 1 || *port > maxPort) {
-			return invalid("Invalid value for port %d: it must be from 1 to %d.", *port, maxPort)
+			return networkdb.Invalid("Invalid value for port %d: it must be from 1 to %d.", *port, maxPort)
 		}
 	}
 	if low == nil || high == nil || *low > *high {
-		return invalid("A port range needs both of its ends, and port_range_min must be <= port_range_max.")
+		return networkdb.Invalid("A port range needs both of its ends, and port_range_min must be <= port_range_max.")
 	}
 	return nil
 }
@@ -164,11 +159,14 @@ func checkPorts(rule *networkdb.SecurityGroupRule) error {
 func checkICMP(kind, code *int) error {
 	switch {
 	case kind == nil:
-		return invalid("ICMP code (port-range-max) %d is given, but ICMP type (port-range-min) is missing.", *code)
+		return networkdb.Invalid(
+			"ICMP code (port-range-max) %d is given, but ICMP type (port-range-min) is missing.",
+			*code,
+		)
 	case *kind < 0 || *kind > math.MaxUint8:
-		return invalid("Invalid value for ICMP type (port_range_min) %d: it must be from 0 to 255.", *kind)
+		return networkdb.Invalid("Invalid value for ICMP type (port_range_min) %d: it must be from 0 to 255.", *kind)
 	case code != nil && (*code < 0 || *code > math.MaxUint8):
-		return invalid("Invalid value for ICMP code (port_range_max) %d: it must be from 0 to 255.", *code)
+		return networkdb.Invalid("Invalid value for ICMP code (port_range_max) %d: it must be from 0 to 255.", *code)
 	}
 	return nil
 }

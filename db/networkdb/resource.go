@@ -48,3 +48,18 @@ func Refuse(kind fault.Kind, name, format string, args ...any) error {
 
 func (r *Refusal) Error() string { return r.Fault.Error() }
 func (r *Refusal) Unwrap() error { return r.Fault }
+
+// Invalid refuses a request's values.
+func Invalid(format string, args ...any) error {
+	return Refuse(fault.Invalid, "InvalidInput", format, args...)
+}
+
+// Conflict refuses a request that the present state rules out.
+func Conflict(name, format string, args ...any) error {
+	return Refuse(fault.Conflict, name, format, args...)
+}
+
+// Forbidden refuses what only another caller may do.
+func Forbidden(format string, args ...any) error {
+	return Refuse(fault.Forbidden, "PolicyNotAuthorized", "Policy doesn't allow this request: "+format, args...)
+}

@@ -129,7 +129,7 @@ func addFloating(base *nova.Base, r *nova.Request, encoded json.RawMessage) erro
 		Address string  `json:"address" is:"required,min=1,ip"`
 		Fixed   *string `json:"fixed_address" is:"ipv4"`
 	}]("addFloatingIp", encoded)
-	wanted := text(args.Fixed)
+	wanted := rest.OrEmpty(args.Fixed)
 	return changeFloating(base, r, args.Address, err,
 		func(tx *gorm.DB, floating *networkdb.FloatingIP, ports []networkdb.Port) error {
 			var unreachable error

@@ -103,7 +103,7 @@ func (a api) allocateFloating(r *nova.Request) (reply rest.Reply, err error) {
 	}
 	floating := networkdb.FloatingIP{Resource: networkdb.NewResource(r.Caller.ProjectID)}
 	err = a.change(r, func(tx *gorm.DB) (err error) {
-		if floating.NetworkID, err = choosePool(tx, text(body.Pool)); err != nil {
+		if floating.NetworkID, err = choosePool(tx, rest.OrEmpty(body.Pool)); err != nil {
 			return err
 		}
 		return routers.Allocate(tx, r.Caller, &floating, networks.FixedIP{})

@@ -92,14 +92,12 @@ type newRule struct {
 	RemoteGroupID *string    `json:"group_id"`
 }
 
-func text[T ~string](given *T) string { return string(*cmp.Or(given, new(T))) }
-
 // spec lets only a rule with a remote group leave out the protocol and the ports, as Nova does. So an empty body cannot
 // open everything to everybody.
 func (n *newRule) spec() (secgroups.RuleSpec, error) {
 	spec := secgroups.RuleSpec{
-		GroupID: string(n.GroupID), Direction: string(networkdb.Ingress), Protocol: text(n.Protocol),
-		RemotePrefix: text(n.CIDR), RemoteGroupID: text(n.RemoteGroupID),
+		GroupID: string(n.GroupID), Direction: string(networkdb.Ingress), Protocol: rest.OrEmpty(n.Protocol),
+		RemotePrefix: rest.OrEmpty(n.CIDR), RemoteGroupID: rest.OrEmpty(n.RemoteGroupID),
 	}
 	if spec.RemoteGroupID == "" && (spec.Protocol == "" || n.From == nil || n.To == nil) {
 		return spec, fault.New(fault.Invalid, "A rule needs ip_protocol, from_port and to_port, unless it has a group_id.")

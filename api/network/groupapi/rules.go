@@ -1,7 +1,6 @@
 package groupapi
 
 import (
-	"cmp"
 	"encoding/json"
 	"net/netip"
 	"strconv"
@@ -75,8 +74,6 @@ func viewRule(rule *networkdb.SecurityGroupRule) ruleView {
 	}
 }
 
-func text[T ~string](given *T) string { return string(*cmp.Or(given, new(T))) }
-
 func number(given *rest.Int) *int {
 	if given == nil {
 		return nil
@@ -91,8 +88,13 @@ func (a api) createRule(
 		return networkdb.SecurityGroupRule{}, err
 	}
 	return secgroups.AddRule(tx, r.Caller, standard, secgroups.RuleSpec{
-		GroupID: body.GroupID, Direction: body.Direction, EtherType: text(body.EtherType), Protocol: text(body.Protocol),
-		PortMin: number(body.PortMin), PortMax: number(body.PortMax),
-		RemotePrefix: text(body.RemotePrefix), RemoteGroupID: text(body.RemoteGroupID),
+		GroupID:       body.GroupID,
+		Direction:     body.Direction,
+		EtherType:     rest.OrEmpty(body.EtherType),
+		Protocol:      rest.OrEmpty(body.Protocol),
+		PortMin:       number(body.PortMin),
+		PortMax:       number(body.PortMax),
+		RemotePrefix:  rest.OrEmpty(body.RemotePrefix),
+		RemoteGroupID: rest.OrEmpty(body.RemoteGroupID),
 	})
 }

@@ -108,8 +108,8 @@ type association struct {
 }
 
 func (a *association) applyTo(r *rest.Request, tx *gorm.DB, floating *networkdb.FloatingIP) error {
-	fixed, err := neutron.Address("floatingip.fixed_ip_address", text(a.FixedAddress))
-	switch portID := text(a.PortID.Value); {
+	fixed, err := neutron.Address("floatingip.fixed_ip_address", rest.OrEmpty(a.FixedAddress))
+	switch portID := rest.OrEmpty(a.PortID.Value); {
 	case err != nil:
 		return err
 	case portID != "":
@@ -134,9 +134,14 @@ func (a *api) createFloating(
 	r *rest.Request, tx *gorm.DB, standard networkdb.Resource, body newFloating,
 ) (networkdb.FloatingIP, error) {
 	floating := networkdb.FloatingIP{Resource: standard, NetworkID: body.NetworkID}
-	address, err := neutron.Address("floatingip.floating_ip_address", text(body.Address))
+	address, err := neutron.Address("floatingip.floating_ip_address", rest.OrEmpty(body.Address))
 	if err = cmp.Or(a.RequireOVN("floating IPs"), err); err == nil {
-		err = routers.Allocate(tx, r.Caller, &floating, networks.FixedIP{SubnetID: text(body.SubnetID), IP: address})
+		err = routers.Allocate(
+			tx,
+			r.Caller,
+			&floating,
+			networks.FixedIP{SubnetID: rest.OrEmpty(body.SubnetID), IP: address},
+		)
 	}
 	if err == nil {
 		err = body.applyTo(r, tx, &floating)

@@ -34,7 +34,7 @@ func (a *api) changeInterface(change interfaceChange) rest.Handler {
 			PortID   *string `json:"port_id"`
 			SubnetID *string `json:"subnet_id"`
 		}](r)
-		portID, subnetID := text(body.PortID), text(body.SubnetID)
+		portID, subnetID := rest.OrEmpty(body.PortID), rest.OrEmpty(body.SubnetID)
 		if err != nil {
 			return rest.Reply{}, err
 		} else if portID+subnetID == "" {

@@ -110,8 +110,6 @@ type gatewayInfo struct {
 	QoSPolicyID json.RawMessage   `json:"qos_policy_id" lacks:"QoS policies"`
 }
 
-func text(given *string) string { return *cmp.Or(given, new("")) }
-
 func (s *settings) applyTo(r *rest.Request, tx *gorm.DB, router *networkdb.Router) error {
 	router.Disabled = !neutron.Flag(s.Up, !router.Disabled)
 	info := cmp.Or(s.Gateway.Value, &gatewayInfo{})
@@ -119,7 +117,7 @@ func (s *settings) applyTo(r *rest.Request, tx *gorm.DB, router *networkdb.Route
 	switch {
 	case err != nil || !s.Gateway.Given:
 		return err
-	case text(info.NetworkID) != "":
+	case rest.OrEmpty(info.NetworkID) != "":
 		return routers.SetGateway(tx, r.Caller, router,
 			routers.Gateway{NetworkID: *info.NetworkID, SNAT: (*bool)(info.SNAT), FixedIPs: fixedIPs})
 	case info.SNAT != nil || len(fixedIPs) > 0:
