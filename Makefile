@@ -32,8 +32,8 @@ demo:
 # Emulated guests would starve the other tests, so they run last.
 test:
 	@scripts/install-packages $(TEST_PACKAGES)
-	@$(MAKE) --no-print-directory -j2 test-packages test-faults test-libvirt
-	@$(MAKE) --no-print-directory test-guests
+	@$(MAKE) --no-print-directory -j2 test-packages test-faults
+	@$(MAKE) --no-print-directory -j2 test-guests test-libvirt
 
 # The walks through every fault, and the tests of whole clouds with real guests, have the race detector only in
 # `make soak`.
