@@ -224,7 +224,7 @@ func (c *cloud) empty() {
 		}
 	}
 	c.awaitHosts()
-	servers, err := c.api.Servers(ctx, client.ServerFilter{})
+	servers, err := c.api.Servers(ctx, client.ServerFilter{AllProjects: true})
 	require.NoError(c.t, err)
 	for _, s := range servers {
 		(&server{cloud: c, id: s.ID}).does(c.api.DeleteServer(ctx, s.ID))
