@@ -21,7 +21,8 @@ import (
 
 // describeOVN prints what a machine knows of OVN.
 var describeOVN = map[bool]string{
-	true: `ovn-nbctl show; ovn-sbctl show; ovn-sbctl --columns=logical_port,chassis,additional_chassis,options list Port_Binding
+	true: `ovn-nbctl show; ovn-sbctl show
+		ovn-sbctl --columns=logical_port,chassis,additional_chassis,options list Port_Binding
 		tail -n 20 /var/log/ovn/*.log; . ./openrc; ferry doctor`,
 	false: `ovs-vsctl show; ovs-appctl dpctl/dump-conntrack; ip -s link
 		tail -n 30 /var/log/ovn/*.log /var/log/openvswitch/ovs-vswitchd.log; ferry doctor host`,

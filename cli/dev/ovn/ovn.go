@@ -32,7 +32,8 @@ ip link add provider up address 02:00:00:00:00:01 type bridge
 ip address add "$ADDRESS" dev provider`
 
 // databaseScript serves the database $DB, which it first makes or brings to the installed schema.
-const databaseScript = `if [ -e "$DB" ]; then ovsdb-tool convert "$DB" "$SCHEMA"; else ovsdb-tool create "$DB" "$SCHEMA"; fi
+const databaseScript = `if [ -e "$DB" ]; then verb=convert; else verb=create; fi
+ovsdb-tool $verb "$DB" "$SCHEMA"
 exec ovsdb-server "$DB" --remote="punix:$SOCKET" --unixctl=none $LOGGING`
 
 const northdScript = `exec ovn-northd --ovnnb-db="$NB" --ovnsb-db="$SB" $LOGGING`
