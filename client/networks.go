@@ -33,6 +33,7 @@ func (c *Client) Networks() Collection[Network] {
 var byName = []string{"name"}
 
 // Network finds a network by its id or its name.
+// Network finds a network by its id or its name.
 func (c *Client) Network(ctx context.Context, nameOrID string) (Network, error) {
 	return c.Networks().Find(ctx, nameOrID)
 }
