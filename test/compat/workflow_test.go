@@ -212,7 +212,13 @@ func (d *workflow) diagnoseFailure() {
 
 	require.NoError(d.t, os.Remove(instances))
 	require.NoError(d.t, os.Rename(instances+".away", instances))
-	d.do(d.migrateTo, "db1", "host2")
+	apitest.Until(d.t, "host2 has checked itself again, and takes the server", func() bool {
+		_, err := d.try(d.migrateTo, "db1", "host2")
+		if err != nil {
+			require.ErrorContains(d.t, err, "cannot start guests")
+		}
+		return err == nil
+	})
 	d.db1.Act(apitest.Confirm).Want(http.StatusNoContent)
 	d.db1.Settles("ACTIVE")
 }
