@@ -44,8 +44,11 @@ func TestAMoveToTheStandbysHostSwapsTheRoles(t *testing.T) {
 		c.hosts["host2"].fail("Start", 1)
 		s.Act(Migrate).Want(http.StatusAccepted)
 		assert.Equal(t, "undone", s.Settles("ACTIVE").Text("state"))
+		// The failed start has spoilt the standby, but its record says so only at its host's next report.
 		c.awaitStandby(s, "host2")
 		writes = append(writes, c.replicates(s))
+		c.awaitStandby(s, "host2")
+		c.recovers(t)
 
 		moves(Migrate, "VERIFY_RESIZE")
 		assert.Equal(t, "2048 2048 0", c.usedRAM())
