@@ -100,7 +100,7 @@ func checkInterfaces(c *cloud) {
 	c.execSQL(`UPDATE ports SET settings = '{"bridge": "br0"}' WHERE id = ?`, left)
 	o.join(router, "port_id", left).Refused(400, "still on the bridge")
 	many := strings.Repeat("fixed_ips=ip_address_substr=1&", 1100)
-	o.Get(o.path("port") + "?" + many).Refused(400, "at most 500")
+	o.Get(o.path("port")+"?"+many).Refused(400, "at most 500")
 	own := port(`{"ip_address": "10.3.0.5"}`)
 	assert.Contains(t, c.toldOVN(networkdb.KindPort, func() { o.join(router, "port_id", own).Want(http.StatusOK) }), own)
 	shown := o.one("port", own).Show()
